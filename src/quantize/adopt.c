@@ -7,6 +7,7 @@
 #include "quantize/adopt_grid.h"
 #include "quantize/adopt_weights.h"
 #include "quantize/constants.h"
+#include "quantize/requantize.h"
 #include "quantize/rules.h"
 
 typedef struct adopter {
@@ -122,15 +123,20 @@ static hx_value *given_operand(hx_builder *b, const hx_value *value) {
     return source ? emit_quantized(b, node, &source, source->type.quant) : NULL;
 }
 
+/* Gives x another encoding. The model's own encodings may stand for clamps, so their ends stay in force. */
+static hx_value *converted(const adopter *a, hx_value *x, const hx_quant *quant) {
+    if (!a->is_for_npu || !x->type.quant) return hx_encode(a->b, x, quant);
+    return hx_requantize(a->b, x, quant, hx_encoded_range(x->type.quant));
+}
+
 /* HTP wants a 16-bit second operand's zero point in the middle of its range. This doubles the scale at most. */
-static hx_value *centred(hx_builder *b, hx_value *x) {
+static hx_value *centred(const adopter *a, hx_value *x) {
+    hx_builder *b = a->b;
     const hx_quant *quant = x->type.quant;
     if (quant->zero_point == 1 << (quant->bits - 1)) return x;
-    hx_range levels = levels_of(quant);
-    hx_affine affine = hx_affine_for((hx_range){levels.lowest * quant->scales[0], levels.highest * quant->scales[0]},
-                                     quant->bits, true);
+    hx_affine affine = hx_affine_for(hx_encoded_range(quant), quant->bits, true);
     quant = hx_keep_quant(b, (hx_quant){quant->storage, quant->bits, -1, 0, affine.zero_point, 1, &affine.scale});
-    if (!quant || !hx_is_constant(x)) return quant ? hx_encode(b, x, quant) : x;
+    if (!quant || !hx_is_constant(x)) return quant ? converted(a, x, quant) : x;
     float *reals = hx_builder_scratch(b, (size_t)hx_count(x), sizeof *reals);
     if (reals) hx_dequantize_data(&x->type, x->data, reals);
     return hx_quantized_constant(b, reals, x->type.shape, quant);
@@ -146,11 +152,11 @@ static hx_value *emit_as(const adopter *a, const hx_node *node, hx_value **in, c
     }
     for (int i = 0; i < node->input_count; i++) {
         if (!in[i]->type.quant || in[i]->type.quant->axis >= 0) continue;
-        if (hx_rule_for(node) == HX_RULE_JOINS && !hx_is_constant(in[i])) in[i] = hx_encode(b, in[i], quant);
+        if (hx_rule_for(node) == HX_RULE_JOINS && !hx_is_constant(in[i])) in[i] = converted(a, in[i], quant);
         if (hx_rule_for(node) == HX_RULE_JOINS && hx_is_constant(node->in[i]))
             in[i] = hx_quantized_constant(b, node->in[i]->data, node->in[i]->type.shape, quant);
         if (a->is_for_npu && hx_builder_ok(b) && hx_needs_symmetry(node, i, in[i]->type.quant->bits))
-            in[i] = centred(b, in[i]);
+            in[i] = centred(a, in[i]);
     }
     if (!hx_builder_ok(b)) return NULL;
     if (node->input_count == 3 && (hx_is_layer(node) || hx_op_is_norm(node->op))) in[2] = given_bias(b, node, in);
@@ -173,7 +179,9 @@ static hx_value *fuse_node(const adopter *a, const hx_node *node, const hx_quant
     return in && hx_builder_ok(b) ? emit_as(a, node, in, quant) : NULL;
 }
 
+/* Whether the clamp can be left out, since its operand's producer would saturate at the same bounds. */
 static bool saturates_like(const hx_quant *quant, const hx_node *clamp) {
+    if (clamp->in[0]->producer && hx_cannot_absorb_clamp(clamp->in[0]->producer)) return false;
     return nearbyintf(clamp->attr.clamp.lowest / quant->scales[0]) <= levels_of(quant).lowest &&
            nearbyintf(clamp->attr.clamp.highest / quant->scales[0]) >= levels_of(quant).highest;
 }
@@ -183,7 +191,7 @@ static hx_value *computed_as(const adopter *a, const hx_value *value, const hx_q
     hx_builder *b = a->b;
     const hx_node *node = value->producer;
     hx_value *result = given_operand(b, value);
-    if (result || !node) return result ? hx_encode(b, result, quant) : NULL;
+    if (result || !node) return result ? converted(a, result, quant) : NULL;
     if (node->op == HX_OP_CLAMP && saturates_like(quant, node)) return computed_as(a, node->in[0], quant);
     if (!only_rearranges(node) && value->use_count == 1) result = fuse_node(a, node, quant);
     if (result || (!only_rearranges(node) && node->op != HX_OP_CLAMP)) return result;

@@ -9,6 +9,7 @@
 #include "npu/lower/direct.h"
 #include "quantize/constants.h"
 #include "quantize/quantizer.h"
+#include "quantize/requantize.h"
 #include "quantize/tables.h"
 #include "quantize/wide_weights.h"
 #include "quantize/without_float.h"
@@ -121,7 +122,7 @@ static hx_value *as_quantized(const encoder *e, const hx_value *old, hx_scaling 
                                   quant_for(e, old, scaling, wider, false));
     }
     if (!quant && bits_of(value) != bits) quant = quant_for(e, old, scaling, bits, false);
-    return quant && hx_builder_ok(e->b) ? hx_encode(e->b, value, quant) : value;
+    return quant && hx_builder_ok(e->b) ? hx_requantize(e->b, value, quant, natural_bounds(old)) : value;
 }
 
 /* The width of the node's activations, or 0 if the node stays in float. A clamp that its producer can absorb gets 0: it

@@ -15,6 +15,9 @@
 #define LARGEST_ENCODED_ANGLE 128
 /* How many nodes may lie between a position and the angle that is computed from it. */
 #define MOST_ANGLE_STEPS 8
+/* An exponential that reaches this leaves 8 bits only 32 steps for its numbers below 1, and its tail is too long for
+ * calibration to see. */
+#define LARGEST_ENCODED_EXPONENTIAL 8
 
 /* Whether the node is a GRID_SAMPLE that the NPU takes in 16 bits, and not in fp16. HTP gets it wrong if the image is
  * one pixel wide. */
@@ -174,6 +177,39 @@ static void keep_accumulator(hx_quantizer *q, const hx_variable *state, bool *fo
     }
 }
 
+/* Whether the node's error follows the relative error of this operand, so that its small numbers matter most. */
+static bool compresses(const hx_node *node, int operand) {
+    return node->op == HX_OP_LOG || node->op == HX_OP_LOG1P || (node->op == HX_OP_DIV && operand == 1);
+}
+
+static bool carries_exponentials(const hx_node *node) {
+    return hx_op_has(node->op, HX_MOVES) || node->op == HX_OP_ADD || node->op == HX_OP_MUL || node->op == HX_OP_SUM ||
+           node->op == HX_OP_MEAN;
+}
+
+/* Keeps in float the path from a large exponential to a logarithm or a divisor, as in a softplus, sigmoid or softmax
+ * that is written out. An encoding that holds the large numbers would round the small ones away. */
+static void keep_exponentials(hx_quantizer *q, bool *is_exponential, bool *is_compressed) {
+    const hx_graph *graph = q->graph;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const hx_node *node = graph->nodes[i];
+        bool *result = &is_exponential[node->out[0]->id];
+        *result = node->op == HX_OP_EXP && hx_notes(q, node->out[0])->seen.highest > LARGEST_ENCODED_EXPONENTIAL;
+        for (int j = 0; j < node->input_count && carries_exponentials(node); j++)
+            *result |= is_exponential[node->in[j]->id];
+    }
+    for (size_t i = graph->node_count; i-- > 0;) {
+        const hx_node *node = graph->nodes[i];
+        bool is_on_path = is_compressed[node->out[0]->id];
+        for (int j = 0; j < node->input_count; j++) {
+            bool leads_on = compresses(node, j) || (is_compressed[node->out[0]->id] && carries_exponentials(node));
+            if (leads_on && is_exponential[node->in[j]->id]) is_on_path = is_compressed[node->in[j]->id] = true;
+        }
+        if (is_on_path && !q->nodes[i].float_reason)
+            q->nodes[i].float_reason = "it needs both the small and the large values of an exponential";
+    }
+}
+
 static bool joins_unlike_parts(const hx_quantizer *q, const hx_node *node) {
     if (node->op != HX_OP_CONCAT || !hx_is_float32(node->out[0])) return false;
     bool is_lenient = q->options.lacks_float && hx_activation_bits(q->plan[node->id]) == 16;
@@ -233,7 +269,7 @@ static void keep_decoding(hx_quantizer *q, bool *is_selected, bool *feeds_select
 hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error) {
     const hx_graph *graph = q->graph;
     size_t *exact_uses = HX_NEW(&q->arena, size_t, graph->value_count);
-    bool *marks = HX_NEW(&q->arena, bool, 2 * graph->value_count);
+    bool *marks = HX_NEW(&q->arena, bool, 4 * graph->value_count);
     bool *by_node = HX_NEW(&q->arena, bool, 4 * graph->node_count);
     if (!exact_uses || !marks || !by_node) return hx_fail_memory(error);
     for (size_t i = 0; i < graph->node_count; i++) q->nodes[i].float_reason = why_not_quantized(q, graph->nodes[i]);
@@ -241,6 +277,7 @@ hx_status hx_find_float_nodes(hx_quantizer *q, hx_error *error) {
     widen_coordinates(q);
     widen_coordinate_ranges(q);
     keep_unlike_parts(q, marks, marks + graph->value_count);
+    keep_exponentials(q, marks + 2 * graph->value_count, marks + 3 * graph->value_count);
     keep_decoding(q, by_node, by_node + graph->node_count, by_node + 2 * graph->node_count);
     for (size_t i = 0; i < graph->variable_count; i++)
         if (graph->variables[i].update) keep_accumulator(q, &graph->variables[i], marks, marks + graph->value_count);

@@ -1,12 +1,15 @@
 #include "quantize/quantizer.h"
 
+#include "npu/lower/direct.h"
+
 const hx_node *hx_absorbed_clamp(const hx_quantizer *q, const hx_value *value) {
     const hx_node *clamp = hx_notes(q, value)->only_user, *producer = value->producer;
     if (!clamp || clamp->op != HX_OP_CLAMP || clamp->attr.clamp.lowest > 0 || clamp->attr.clamp.highest < 0)
         return NULL;
     if (clamp->attr.clamp.lowest == clamp->attr.clamp.highest) return NULL;
-    /* A cumulative sum cannot absorb a clamp, since on HTP its running total would saturate too. */
-    if (!producer || producer->op == HX_OP_CLAMP || producer->op == HX_OP_CUMSUM) return NULL;
+    const hx_node *reader = hx_notes(q, clamp->out[0])->only_user;
+    if (reader && hx_qnn_merges_into_layer(reader->op)) return NULL;
+    if (!producer || producer->op == HX_OP_CLAMP || hx_cannot_absorb_clamp(producer)) return NULL;
     return hx_rule_for(producer) == HX_RULE_FREE ? clamp : NULL;
 }
 

@@ -2,6 +2,8 @@
 
 /* A bias's scale is the product of two scales. With this lower bound, that product is still a normal float. */
 #define SMALLEST_SCALE 1e-15f
+/* HTP splits a product's symmetric 16-bit operand into two signed bytes, so it saturates at this level. */
+#define HIGHEST_OF_TWO_BYTES 0x7f7f
 #define PERCENTILE_TAIL 1e-4
 #define CHUNK 256
 
@@ -21,11 +23,18 @@ hx_affine hx_affine_for(hx_range range, int bits, bool symmetric) {
     if (hx_range_span(range) == 0) range.highest = 1;
     float levels = (float)((1 << bits) - 1);
     if (symmetric) {
-        int32_t middle = 1 << (bits - 1);
-        return (hx_affine){fmaxf(hx_range_peak(range) / (float)(middle - 1), SMALLEST_SCALE), middle};
+        int32_t middle = 1 << (bits - 1), highest = HX_MIN(middle - 1, HIGHEST_OF_TWO_BYTES);
+        return (hx_affine){fmaxf(hx_range_peak(range) / (float)highest, SMALLEST_SCALE), middle};
     }
     float scale = fmaxf(hx_range_span(range) / levels, SMALLEST_SCALE);
     return (hx_affine){scale, (int32_t)fminf(nearbyintf(-range.lowest / scale), levels)};
+}
+
+hx_range hx_encoded_range(const hx_quant *quant) {
+    int64_t lowest = 0, highest = 0;
+    hx_quant_limits(quant, &lowest, &highest);
+    return (hx_range){(float)(lowest - quant->zero_point) * quant->scales[0],
+                      (float)(highest - quant->zero_point) * quant->scales[0]};
 }
 
 void hx_histogram_add(hx_histogram *histogram, const float *numbers, size_t count, double weight) {

@@ -6,6 +6,7 @@
 
 #include "base/number.h"
 #include "hexcast/compiler.h"
+#include "ir/type.h"
 
 typedef struct hx_range {
     float lowest, highest;
@@ -47,6 +48,8 @@ typedef struct hx_affine {
 
 /* An encoding that covers the range, and represents zero exactly. Its scale is always a positive, normal float. */
 hx_affine hx_affine_for(hx_range range, int bits, bool symmetric);
+/* The numbers that a per-tensor encoding can hold. */
+hx_range hx_encoded_range(const hx_quant *quant);
 
 #define HX_HISTOGRAM_BINS 2048
 

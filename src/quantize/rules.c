@@ -65,6 +65,11 @@ hx_encoding_rule hx_rule_for(const hx_node *node) {
     }
 }
 
+bool hx_cannot_absorb_clamp(const hx_node *node) {
+    if (node->op == HX_OP_MUL) return hx_is_constant(node->in[0]) || hx_is_constant(node->in[1]);
+    return node->op == HX_OP_CUMSUM;
+}
+
 hx_affine hx_fixed_encoding(hx_op op, int bits) {
     if (op == HX_OP_TANH) return (hx_affine){ldexpf(2, -bits), 1 << (bits - 1)};
     return (hx_affine){ldexpf(1, -bits), 0};

@@ -19,6 +19,9 @@ hx_encoding_rule hx_rule_for(const hx_node *node);
 hx_affine hx_fixed_encoding(hx_op op, int bits);
 /* Whether HTP needs this operand's encoding to be symmetric, with the zero point in the middle of its range. */
 bool hx_needs_symmetry(const hx_node *node, int operand, int bits);
+/* Whether the result's encoding cannot stand in for a clamp after the node. On HTP, a cumulative sum's running total
+ * would saturate too, and a product with a constant is merged with a sum after it, with no saturation between them. */
+bool hx_cannot_absorb_clamp(const hx_node *node);
 
 /* Whether the value is uint8 data, such as pixels, cast to float. An 8-bit encoding holds it exactly. */
 bool hx_is_pixels(const hx_value *value);

@@ -47,6 +47,39 @@ CASES = {
         "x = normal(1, 1, 1); a = nn.Linear(1, 32)(x).log_softmax(2);"
         "y = F.scaled_dot_product_attention(a, a.flip(-2), a, is_causal=True) * 3 + 1",
     ),
+    "matmul_by_the_top_of_a_range": (WORDS, "x = normal(56, 4, std=3); w = normal(63, 56); y = w @ x.clamp(0, 1)"),
+    "matmul_by_a_hardsigmoid": (WORDS, "x = normal(56, 4, std=2); w = normal(63, 56); y = w @ F.hardsigmoid(x)"),
+    "matmul_by_a_clamped_sum": (WORDS, "x = normal(16, 32); z = normal(16, 32); y = z @ (x + z).relu().mT"),
+    "matmul_by_a_clamped_resize": (
+        WORDS,
+        "x = normal(1, 1, 8, 16); a = F.interpolate(x * x - 1, scale_factor=2, mode='bilinear');"
+        "w = normal(9, 16); y = w @ a.clamp(-0.5, 1)",
+    ),
+    "pad_value_below_a_clamped_sum": (
+        QUANTIZED,
+        "x = normal(16, 32); z = normal(16, 32); y = F.pad((x + z).relu(), (1, 2), value=-3)",
+    ),
+    "select_of_a_sum": (WORDS, "x = normal(16, 32); z = normal(16, 32); y = (x + z).where(z > 0, x)"),
+    "select_of_a_product": (
+        WORDS,
+        "x = normal(16, 64); z = normal(16, 64); y = (x.sum(0, True) * z).relu().where(z > 0, z)",
+    ),
+    "clamp_between_a_product_and_a_sum": (BYTES, "x = normal(1, 32, 8, 8); y = (x * 0.7).relu() + 0.5"),
+    "clamp_between_a_layer_and_a_leaky_relu": (
+        QUANTIZED,
+        "x = normal(16, 64); y = F.leaky_relu(nn.Linear(64, 64)(x).clamp(-0.5, 1), 0.2)",
+    ),
+    "clamp_between_a_layer_and_a_hardswish": (
+        QUANTIZED,
+        "x = normal(1, 3, 16, 32); y = F.hardswish(nn.Conv2d(3, 3, 3, padding=1)(x).clamp(-0.5, 1))",
+    ),
+    "silu_after_a_layer_norm": (WORDS, "x = normal(2, 16, 32); y = F.silu(nn.LayerNorm(32)(x))"),
+    "silu_in_a_layer_before_a_layer_norm": (
+        WORDS,
+        "x = normal(2, 16, 32); y = nn.LayerNorm(32)(F.silu(nn.Linear(32, 32)(x)))",
+    ),
+    "softplus_written_out": (QUANTIZED, "x = normal(16, 64); y = (x * 2).exp().log1p()"),
+    "sigmoid_written_out": (QUANTIZED, "x = normal(16, 64); y = 1 / (1 + (x * -2).exp())"),
     "outer_product": (PRECISIONS, "a = normal(3, 5); b = normal(3, 5); y = a[:, :, None] * b[:, None]"),
     "outer_comparison": (HALF, "a = normal(3, 5); y = a[:, :, None] < a[:, None]"),
     "batched_integer_matmul": (HALF, "a = integers(2, 3, 3, high=3); b = integers(2, 3, 3, high=3); y = a @ b"),

@@ -123,6 +123,16 @@ def test_a_qdq_file_is_one_graph_on_a_chip_without_fp16(tmp_path, mode, network)
 
 
 @needs_emulator
+def test_a_relu_that_only_an_encoding_holds_is_kept(tmp_path):
+    """ONNX Runtime removes the Relu, and HTP would merge the Add with the change of encoding that the MatMul needs."""
+    text = "net (float[32,32] x) => (float[32,32] y) { a = Add(x, shift) b = Relu(a) y = MatMul(x, b) }"
+    source = save(tmp_path / "float.onnx", text, shift=normal(32))
+    STATIC["qnn at 16 bits"](source, path := tmp_path / "model.onnx", Calls({"x": normal(32, 32)} for _ in range(8)))
+    compiled, inputs = compile_onnx(path, *NPU, "--require-npu", "--no-verify"), {"x": normal(32, 32)}
+    assert sqnr_db(expected(path, inputs), compiled.run(inputs)) >= 50
+
+
+@needs_emulator
 @pytest.mark.parametrize("soc", ["SM8650", "QCS6490"])
 def test_numbers_beyond_fp16_stay_quantized(tmp_path, soc):
     text = "net (float[4,32] x) => (float[4,32] y) { a = Mul(x, gain) y = Mul(a, a) }"

@@ -37,7 +37,7 @@ static const struct {
     [HX_OP_LT] = {hx_lower_binary, "ElementWiseLess"},
     [HX_OP_LE] = {hx_lower_binary, "ElementWiseLessEqual"},
     [HX_OP_PRELU] = {hx_lower_direct, "Prelu"},
-    [HX_OP_WHERE] = {hx_lower_direct, "ElementWiseSelect"},
+    [HX_OP_WHERE] = {hx_lower_where, "ElementWiseSelect"},
     [HX_OP_DETACH] = {hx_lower_reshape},
     [HX_OP_RESHAPE] = {hx_lower_reshape},
     [HX_OP_PERMUTE] = {hx_lower_permute},
@@ -142,6 +142,7 @@ hx_status hx_qnn_lower(const hx_graph *body, const hx_htp_traits *htp, hx_netlis
                      htp->choices,  hx_net_alloc(net, body->value_count, sizeof(hx_lowered))};
     if (!l.values) return net->status;
     for (size_t i = 0; i < body->output_count; i++) l.values[body->outputs[i]->id].is_output = true;
+    for (size_t i = 0; i < body->node_count; i++) l.has_norm |= hx_op_is_norm(body->nodes[i]->op);
     note_readers(&l, body);
     for (size_t i = 0; i < body->input_count; i++) lower_input(&l, i, body->inputs[i]);
     for (size_t i = 0; i < body->node_count && hx_net_ok(net); i++) lower_node(&l, body->nodes[i]);

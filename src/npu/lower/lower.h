@@ -28,12 +28,13 @@ typedef struct hx_lowering {
     struct hx_choices *choices;
     hx_lowered *values;  /* indexed by value id */
     const char *op_type; /* QNN's name for the current node's op, if the table in graph.c gives one */
+    bool has_norm;
 } hx_lowering;
 
 /* Lowers a node, and returns its first result, in any shape. It records any further result with hx_set_lowered. */
 typedef hx_net_tensor *hx_lower_fn(hx_lowering *l, const hx_node *node);
 
-hx_lower_fn hx_lower_unary, hx_lower_clamp, hx_lower_cast, hx_lower_binary, hx_lower_direct;
+hx_lower_fn hx_lower_unary, hx_lower_clamp, hx_lower_cast, hx_lower_binary, hx_lower_where, hx_lower_direct;
 hx_lower_fn hx_lower_reshape, hx_lower_permute, hx_lower_expand, hx_lower_slice, hx_lower_concat, hx_lower_pad;
 hx_lower_fn hx_lower_blocks;
 hx_lower_fn hx_lower_gather, hx_lower_gather_elements, hx_lower_scatter, hx_lower_scatter_elements;
@@ -97,6 +98,8 @@ hx_net_tensor *hx_emit_coarser(hx_lowering *l, hx_net_tensor *x, float scale);
 /* Passes `x` through an op that does almost nothing, to stop HTP from fusing the ops before and after. A quantized
  * tensor comes out with a scale that is 1% coarser. */
 hx_net_tensor *hx_emit_apart(hx_lowering *l, hx_net_tensor *x);
+/* Does the same with a Maximum of `x` and its type's lowest number. Use it where HTP would merge a Convert away. */
+hx_net_tensor *hx_emit_idle_maximum(hx_lowering *l, hx_net_tensor *x);
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes);
 /* A 1 by 1 Conv2d of an image, a filter and perhaps a bias. */
 hx_net_tensor *hx_emit_pointwise_conv(hx_lowering *l, hx_net_tensor *const *in, int input_count, hx_type result);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "npu/choices/choices.h"
+#include "npu/lower/direct.h"
 #include "npu/lower/lower.h"
 
 static bool is_half(const hx_net_tensor *x) { return x->type.dtype == HX_F16; }
@@ -39,7 +40,10 @@ static bool silu_is_wrong(const hx_lowering *l, const hx_node *node) {
     const hx_value *x = node->in[0];
     if (node->op != HX_OP_SIGMOID || x->type.dtype != HX_U16 || !l->values[x->id].is_read_by[HX_OP_MUL]) return false;
     if (hx_made_by(hx_before_layout(x), HX_OP_GROUP_NORM)) return true; /* HTP regroups a GroupNorm's rows */
-    if (hx_rank(x) < 3 || hx_shape_span(&x->type.shape, 0, hx_rank(x) - 2) <= HX_TILE_SIDE) return false;
+    int64_t rows = hx_rank(x) < 3 ? 1 : hx_shape_span(&x->type.shape, 0, hx_rank(x) - 2);
+    /* For a norm, HTP splits rows that fill no whole tile into more of them, in the ops before and after it too. */
+    if (l->has_norm && rows > 1 && rows % HX_TILE_SIDE != 0) return true;
+    if (rows <= HX_TILE_SIDE) return false;
     return !hx_made_by(x, HX_OP_CONV) || hx_dim(x, -2) <= HX_TILE_SIDE;
 }
 
@@ -94,10 +98,20 @@ static hx_net_tensor *emit_bound(hx_lowering *l, const char *type, hx_net_tensor
     return hx_net_emit(l->net, type, (hx_net_tensor *[]){x, stored}, 2, x->type);
 }
 
+/* Whether HTP, once it has dropped a quantized clamp, would merge the ops on its two sides into one that does not
+ * saturate in between: a layer with an activation, or a product with a sum. */
+static bool lies_between_merging_ops(const hx_lowering *l, const hx_node *clamp) {
+    const bool *is_read_by = l->values[clamp->out[0]->id].is_read_by;
+    for (hx_op op = 0; op < HX_OP_COUNT; op++)
+        if (is_read_by[op] && hx_qnn_merges_into_layer(op)) return true;
+    return is_read_by[HX_OP_ADD] && hx_made_by(hx_before_layout(clamp->in[0]), HX_OP_MUL);
+}
+
 hx_net_tensor *hx_lower_clamp(hx_lowering *l, const hx_node *node) {
     float lowest = node->attr.clamp.lowest, highest = node->attr.clamp.highest;
     hx_net_tensor *y = emit_clamp(l, hx_operand(l, node->in[0]), lowest, highest, hx_inner_type(node->out[0]));
     if (!y->type.quant) return y;
+    if (lies_between_merging_ops(l, node)) y = hx_emit_idle_maximum(l, y);
     /* HTP drops a clamp that follows a convolution, assuming that the encoding saturates at the clamp's bounds. An
      * encoding from PT2E may be wider, so the bounds are applied explicitly too. */
     int64_t first = 0, last = 0;
@@ -190,6 +204,21 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     if (compares_two_slices(node)) y = hx_emit_apart(l, y);
     bool swaps = scales_by_first_vector(node) || hx_puts_image_first(l, node);
     return hx_net_emit(l->net, l->op_type, (hx_net_tensor *[]){swaps ? y : x, swaps ? x : y}, 2, result);
+}
+
+/* Whether the value is 8 or 16 rows from a 16-bit sum or product. HTP splits those into 8 groups, and then crashes in a
+ * Select that has them as its first choice. */
+static bool comes_in_regrouped_rows(const hx_value *x) {
+    while (hx_made_by(x, HX_OP_CLAMP)) x = x->producer->in[0];
+    x = hx_before_layout(x);
+    bool has_few_rows = hx_dim(x, -3) == 1 && (hx_dim(x, -2) == HX_TILE_SIDE || hx_dim(x, -2) == 2 * HX_TILE_SIDE);
+    return x->type.dtype == HX_U16 && has_few_rows && (hx_made_by(x, HX_OP_ADD) || hx_made_by(x, HX_OP_MUL));
+}
+
+hx_net_tensor *hx_lower_where(hx_lowering *l, const hx_node *node) {
+    hx_net_tensor *in[] = {hx_operand(l, node->in[0]), hx_operand(l, node->in[1]), hx_operand(l, node->in[2])};
+    if (comes_in_regrouped_rows(node->in[1])) in[1] = hx_emit_idle_maximum(l, in[1]);
+    return hx_net_emit(l->net, l->op_type, in, 3, hx_inner_type(node->out[0]));
 }
 
 hx_net_tensor *hx_lower_direct(hx_lowering *l, const hx_node *node) { return hx_emit_direct(l, node, l->op_type); }

@@ -163,10 +163,13 @@ hx_net_tensor *hx_emit_coarser(hx_lowering *l, hx_net_tensor *x, float scale) {
     return hx_emit_quantize(l, x, hx_new_encoding(l, quant->storage, scale, quant->zero_point));
 }
 
-hx_net_tensor *hx_emit_apart(hx_lowering *l, hx_net_tensor *x) {
-    if (x->type.quant) return hx_emit_coarser(l, x, 1.01f * x->type.quant->scales[0]);
-    hx_net_tensor *in[] = {x, hx_static_number(l, x->type.dtype, -HX_F16_MAX)};
+hx_net_tensor *hx_emit_idle_maximum(hx_lowering *l, hx_net_tensor *x) {
+    hx_net_tensor *in[] = {x, hx_static_full(l, hx_with_shape(x->type, HX_SHAPE(1)), -INFINITY)};
     return hx_net_emit(l->net, "ElementWiseMaximum", in, 2, x->type);
+}
+
+hx_net_tensor *hx_emit_apart(hx_lowering *l, hx_net_tensor *x) {
+    return x->type.quant ? hx_emit_coarser(l, x, 1.01f * x->type.quant->scales[0]) : hx_emit_idle_maximum(l, x);
 }
 
 hx_net_tensor *hx_emit_transpose(hx_lowering *l, hx_net_tensor *x, const int *axes) {

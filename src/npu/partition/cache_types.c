@@ -46,18 +46,11 @@ static bool is_stored_narrow(const narrowing *n, const cache *c) {
            !n->options->keeps_state_types;
 }
 
-static hx_range encoded_range(const hx_quant *quant) {
-    int64_t lowest, highest;
-    hx_quant_limits(quant, &lowest, &highest);
-    return (hx_range){(float)(lowest - quant->zero_point) * quant->scales[0],
-                      (float)(highest - quant->zero_point) * quant->scales[0]};
-}
-
 static hx_range scaled(hx_range range, float by) { return (hx_range){range.lowest * by, range.highest * by}; }
 
 /* The range of an activation's encoding, without the headroom that the quantizer gives to 16 bits. */
 static hx_range calibrated_range(const hx_value *value) {
-    return scaled(encoded_range(value->type.quant), value->type.quant->bits == 16 ? 1 / HX_HEADROOM_AT_16_BITS : 1);
+    return scaled(hx_encoded_range(value->type.quant), value->type.quant->bits == 16 ? 1 / HX_HEADROOM_AT_16_BITS : 1);
 }
 
 static bool is_write(const hx_node *node) {
@@ -200,7 +193,7 @@ static bool is_cache_product(const narrowing *n, const hx_node *node) {
 /* A product with the old values is added to one with the new rows. If calibration never had a filled cache, it saw only
  * zeros in that product. So the product's encoding is widened to cover the sum's. */
 static hx_value *widen_to_sum(hx_builder *b, const hx_value *product, const hx_value *sum) {
-    hx_range range = hx_range_union(encoded_range(product->type.quant), encoded_range(sum->type.quant));
+    hx_range range = hx_range_union(hx_encoded_range(product->type.quant), hx_encoded_range(sum->type.quant));
     const hx_quant *quant = new_encoding(b->ir, range, product->type.quant->bits, false);
     return quant ? emit_encoded(b, product->producer, product->producer->in, quant) : hx_builder_fail_memory(b);
 }
