@@ -123,9 +123,10 @@ static hx_value *given_operand(hx_builder *b, const hx_value *value) {
     return source ? emit_quantized(b, node, &source, source->type.quant) : NULL;
 }
 
-/* Gives x another encoding. The model's own encodings may stand for clamps, so their ends stay in force. */
+/* Gives x another encoding. One that starts at zero may stand for a ReLU or its like, so its ends stay in force. */
 static hx_value *converted(const adopter *a, hx_value *x, const hx_quant *quant) {
-    if (!a->is_for_npu || !x->type.quant) return hx_encode(a->b, x, quant);
+    if (!a->is_for_npu || !x->type.quant || hx_encoded_range(x->type.quant).lowest < 0)
+        return hx_encode(a->b, x, quant);
     return hx_requantize(a->b, x, quant, hx_encoded_range(x->type.quant));
 }
 

@@ -82,8 +82,7 @@ void hx_find_limits(hx_quantizer *q) {
         q->values[i].limits = q->values[i].is_result ? HX_WHOLE_RANGE : (hx_range){0, 0};
     for (size_t i = graph->node_count; i-- > 0;) {
         const hx_node *node = graph->nodes[i];
-        /* HTP saturates the running total to the result's range, so a cumulative sum's result must not be clipped. */
-        if (node->op == HX_OP_CUMSUM) hx_notes(q, node->out[0])->limits = HX_WHOLE_RANGE;
+        if (hx_needs_whole_range(node)) hx_notes(q, node->out[0])->limits = HX_WHOLE_RANGE;
         for (int j = 0; j < node->input_count; j++) {
             hx_value_notes *notes = hx_notes(q, node->in[j]);
             notes->limits = hx_range_union(notes->limits, operand_limits(q, node, j));

@@ -2,9 +2,10 @@
 
 #include "ir/formulas.h"
 
+/* Before V73, a MATMUL is lowered to the sum of two. */
 static bool merges_with_conversion(const hx_value *x) {
     while (hx_made_by(x, HX_OP_RESHAPE) || hx_made_by(x, HX_OP_PERMUTE)) x = x->producer->in[0];
-    return x->type.quant && (hx_made_by(x, HX_OP_ADD) || hx_made_by(x, HX_OP_RESIZE));
+    return x->type.quant && (hx_made_by(x, HX_OP_ADD) || hx_made_by(x, HX_OP_MATMUL) || hx_made_by(x, HX_OP_RESIZE));
 }
 
 hx_value *hx_requantize(hx_builder *b, hx_value *x, const hx_quant *quant, hx_range bounds) {

@@ -67,7 +67,7 @@ hx_encoding_rule hx_rule_for(const hx_node *node) {
 
 bool hx_cannot_absorb_clamp(const hx_node *node) {
     if (node->op == HX_OP_MUL) return hx_is_constant(node->in[0]) || hx_is_constant(node->in[1]);
-    return node->op == HX_OP_CUMSUM;
+    return hx_needs_whole_range(node);
 }
 
 hx_affine hx_fixed_encoding(hx_op op, int bits) {

@@ -19,8 +19,12 @@ hx_encoding_rule hx_rule_for(const hx_node *node);
 hx_affine hx_fixed_encoding(hx_op op, int bits);
 /* Whether HTP needs this operand's encoding to be symmetric, with the zero point in the middle of its range. */
 bool hx_needs_symmetry(const hx_node *node, int operand, int bits);
-/* Whether the result's encoding cannot stand in for a clamp after the node. On HTP, a cumulative sum's running total
- * would saturate too, and a product with a constant is merged with a sum after it, with no saturation between them. */
+/* Whether the result's range must not be narrowed to suit its readers, since HTP holds intermediate sums in it too. */
+static inline bool hx_needs_whole_range(const hx_node *node) {
+    return node->op == HX_OP_CUMSUM || node->op == HX_OP_LOG_SOFTMAX;
+}
+/* Whether the result's encoding cannot stand in for a clamp after the node. That holds for the nodes above, and for a
+ * product with a constant, which HTP merges with a later sum without saturating in between. */
 bool hx_cannot_absorb_clamp(const hx_node *node);
 
 /* Whether the value is uint8 data, such as pixels, cast to float. An 8-bit encoding holds it exactly. */

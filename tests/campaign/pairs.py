@@ -61,19 +61,22 @@ STEPS = (
     "{x}.roll(3, -2)",
 )
 # A quantized op absorbs the clamp after it, so that is a third party to many fusions.
-CLAMPS = ("a", "a", "a.relu()", "a.clamp(-0.5, 1)")
+CLAMPS = ("{x}", "{x}", "{x}.relu()", "{x}.clamp(-0.5, 1)")
+# For a norm, HTP regroups the rows of the ops around it too.
+NORMS = ("{x}", "{x}", "{x}", "nn.LayerNorm({w})({x})", "nn.RMSNorm({w}, 1e-2)({x})", "nn.GroupNorm(1, {c})({x})")
 # Rows of tokens, heads of them, and images.
 SHAPES = ((1, 8, 32), (1, 16, 32), (1, 16, 64), (1, 32, 32), (1, 64, 16), (4, 16, 16), (2, 8, 64))
-SHAPES += ((32, 8, 8), (16, 16, 16), (64, 4, 4), (3, 16, 32), (8, 14, 14))
+SHAPES += ((32, 8, 8), (16, 16, 16), (64, 4, 4), (3, 16, 32), (8, 14, 14), (16, 12, 16), (32, 2, 16))
 PAIR_COUNT = len(STEPS) ** 2
 
 
 def pair_graph(seed: int) -> Graph:
-    """Consecutive seeds go through the pairs. The seed also draws the shape, and whether a clamp lies between."""
+    """Consecutive seeds go through the pairs. The seed also draws the shape, and the clamp and norms around them."""
     generator = random.Random(seed)
-    (c, h, w), clamp = generator.choice(SHAPES), generator.choice(CLAMPS)
+    c, h, w = generator.choice(SHAPES)
     first, second = (STEPS[index] for index in divmod(seed % PAIR_COUNT, len(STEPS)))
-    steps = f"a = {first.format(x='x', c=c, h=h, w=w)}; b = {clamp}; y = {second.format(x='b', c=c, h=h, w=w)}"
-    names = "xz" if re.search(r"\bz\b", steps) else "x"
-    inputs = "".join(f"{name} = normal(1, {c}, {h}, {w}); " for name in names)
-    return Graph.parse(inputs + steps)
+    chain = generator.choice(NORMS), first, generator.choice(CLAMPS), second, generator.choice(NORMS)
+    steps = [step for step in chain if step != "{x}"]
+    lines = [f"v{i + 1} = {step.format(x=f'v{i}', c=c, h=h, w=w)}" for i, step in enumerate(steps)]
+    inputs = ["v0", "z"] if re.search(r"\bz\b", first + " " + second) else ["v0"]
+    return Graph.parse("; ".join([f"{name} = normal(1, {c}, {h}, {w})" for name in inputs] + lines))

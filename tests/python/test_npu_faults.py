@@ -78,6 +78,15 @@ CASES = {
         WORDS,
         "x = normal(2, 16, 32); y = nn.LayerNorm(32)(F.silu(nn.Linear(32, 32)(x)))",
     ),
+    "select_of_a_clamped_resize": (
+        QUANTIZED,
+        "x = normal(1, 1, 32, 8); a = F.interpolate(x * x - 1, scale_factor=2, mode='bilinear').relu();"
+        "m = mask(1, 1, 64, 1); y = a.masked_fill(m, -2)",
+    ),
+    "linear_between_images_of_one_channel": (
+        HALF,
+        "x = normal(1, 1, 16, 32); y = nn.Conv2d(1, 4, 3)(nn.Linear(32, 32)(nn.Conv2d(1, 1, 3, 1, 1)(x)))",
+    ),
     "softplus_written_out": (QUANTIZED, "x = normal(16, 64); y = (x * 2).exp().log1p()"),
     "sigmoid_written_out": (QUANTIZED, "x = normal(16, 64); y = 1 / (1 + (x * -2).exp())"),
     "outer_product": (PRECISIONS, "a = normal(3, 5); b = normal(3, 5); y = a[:, :, None] * b[:, None]"),

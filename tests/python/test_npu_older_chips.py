@@ -28,6 +28,8 @@ PRODUCTS = {
     "group_norm": "x = normal(2, 8, 5, 5); y = trained(nn.GroupNorm(2, 8))(x)",
     "instance_norm": "x = normal(2, 8, 5, 5); y = trained(nn.InstanceNorm2d(8, affine=True))(x)",
     "matmul_with_a_clamp": "a = normal(2, 9, 33); b = normal(2, 33, 7, mean=1); y = (a @ b).relu()",
+    "matmul_by_a_clamped_matmul": "a = normal(2, 12, 16); y = a.mT @ (a @ weight(2, 16, 16)).relu()",
+    "select_after_a_layer_norm": "x = normal(16, 64); z = normal(16, 64); y = nn.LayerNorm(64)(x).where(z > 0, z)",
     "matmul_with_constant_matrices": "x = normal(3, 9, 33); y = x @ weight(3, 33, 7)",
     "convolution_by_an_input": "x = normal(1, 4, 9, 9); w = normal(8, 4, 3, 3); y = F.conv2d(x, w, weight(8))",
 }
@@ -53,6 +55,7 @@ WITHOUT_FLOAT = {
     ),
     "logarithm": "x = normal(8, 32); y = (x.abs() + 1).log()",
     "log_softmax_of_a_product": "x = normal(8, 32); y = (x * 3).log_softmax(-1)",
+    "log_softmax_with_a_clamp": "x = normal(64, 14); y = x.log_softmax(-1).clamp(min=-1.5) + 1",
     "sine_and_cosine": "x = normal(8, 32); y = (x * 9).sin() + (x * 5).cos()",
     "max_pool_by_slices": "x = normal(1, 4, 8, 8); y = F.max_pool2d(x, (4, 3), 2, 1)",
     "grid_sample": "x = normal(1, 4, 6, 7); g = normal(1, 5, 5, 2, std=0.5); y = torch.grid_sampler(x, g, 0, 0, True)",

@@ -131,6 +131,13 @@ static hx_net_tensor *emit_linear_as_conv(hx_lowering *l, const hx_node *node, i
     return hx_emit_pointwise_conv(l, in, node->input_count, image);
 }
 
+/* Whether a square float16 layer reads the rows of an image with one channel. If its result is reshaped back to such an
+ * image, HTP cancels the two reshapes, as if the layer were pointwise. */
+static bool reads_one_channel_image(const hx_node *node) {
+    const hx_value *image = hx_before_layout(node->in[0]), *weight = node->in[1];
+    return !image->type.quant && hx_dim(image, -1) == 1 && hx_dim(weight, 0) == hx_dim(weight, 1);
+}
+
 hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
     const hx_value *weight = node->in[1];
     int64_t rows = hx_count(node->in[0]) / hx_dim(weight, 1);
@@ -141,6 +148,7 @@ hx_net_tensor *hx_lower_linear(hx_lowering *l, const hx_node *node) {
     if (!node->in[0]->type.quant && hx_dim(weight, 1) < 4 && rows > 32) is_narrow = false;
     if (is_narrow || (weight->type.quant && weight->type.quant->block)) return emit_linear_as_conv(l, node, rows);
     hx_net_tensor *in[3] = {hx_operand_as(l, node->in[0], HX_SHAPE(rows, hx_dim(weight, 1)))};
+    if (reads_one_channel_image(node)) in[0] = hx_emit_apart(l, in[0]);
     for (int i = 1; i < node->input_count; i++) in[i] = hx_operand(l, node->in[i]);
     hx_coarsen_faint_channels(l, node, in);
     hx_type matrix = hx_with_shape(hx_inner_type(node->out[0]), HX_SHAPE(rows, hx_dim(weight, 0)));

@@ -206,18 +206,22 @@ hx_net_tensor *hx_lower_binary(hx_lowering *l, const hx_node *node) {
     return hx_net_emit(l->net, l->op_type, (hx_net_tensor *[]){swaps ? y : x, swaps ? x : y}, 2, result);
 }
 
-/* Whether the value is 8 or 16 rows from a 16-bit sum or product. HTP splits those into 8 groups, and then crashes in a
- * Select that has them as its first choice. */
-static bool comes_in_regrouped_rows(const hx_value *x) {
-    while (hx_made_by(x, HX_OP_CLAMP)) x = x->producer->in[0];
-    x = hx_before_layout(x);
-    bool has_few_rows = hx_dim(x, -3) == 1 && (hx_dim(x, -2) == HX_TILE_SIDE || hx_dim(x, -2) == 2 * HX_TILE_SIDE);
-    return x->type.dtype == HX_U16 && has_few_rows && (hx_made_by(x, HX_OP_ADD) || hx_made_by(x, HX_OP_MUL));
+/* Whether the value is 8 or 16 rows of 16-bit numbers. HTP may split those into 8 groups, and then crashes in a Select
+ * that has them as its first choice. */
+static bool may_be_regrouped(const hx_value *x) {
+    int64_t rows = hx_dim(x, -2);
+    return x->type.dtype == HX_U16 && hx_dim(x, -3) == 1 && (rows == HX_TILE_SIDE || rows == 2 * HX_TILE_SIDE);
+}
+
+/* A quantized Select converts its choices. HTP merges that into a resize, which then loses a clamp that it absorbed. */
+static bool is_quantized_resize(const hx_value *x) {
+    return x->type.quant && hx_made_by(hx_before_layout(x), HX_OP_RESIZE);
 }
 
 hx_net_tensor *hx_lower_where(hx_lowering *l, const hx_node *node) {
     hx_net_tensor *in[] = {hx_operand(l, node->in[0]), hx_operand(l, node->in[1]), hx_operand(l, node->in[2])};
-    if (comes_in_regrouped_rows(node->in[1])) in[1] = hx_emit_idle_maximum(l, in[1]);
+    if (may_be_regrouped(node->in[1]) || is_quantized_resize(node->in[1])) in[1] = hx_emit_idle_maximum(l, in[1]);
+    if (is_quantized_resize(node->in[2])) in[2] = hx_emit_idle_maximum(l, in[2]);
     return hx_net_emit(l->net, l->op_type, in, 3, hx_inner_type(node->out[0]));
 }
 
