@@ -4,6 +4,8 @@
 #include "ir/infer.h"
 #include "ir/sliding.h"
 
+enum { MOST_OPERANDS = 4 }; /* of a window or a composite op: attention with its mask */
+
 /* A table [anchors, taps] of the pixel under each tap. Taps in the padding get the index one past the last pixel. With
  * `repeats_a_pixel`, for a max pool, they repeat another pixel of the window instead. */
 static hx_value *pixel_table(hx_builder *b, const hx_sliding *s, bool repeats_a_pixel) {
@@ -64,19 +66,27 @@ static hx_value *convolve_transposed(hx_builder *b, const hx_sliding *s, hx_valu
     return hx_slice(b, sums, 1, 0, s->pixels, 1);
 }
 
+/* Applies the node's shape rule as if its operands were float32, since an expansion trusts its attributes and shapes.
+ * The node is not built. */
+static bool infer_in_float32(hx_builder *b, const hx_node_spec *spec, hx_inferred *out) {
+    hx_value operands[MOST_OPERANDS] = {0}, *in[] = {&operands[0], &operands[1], &operands[2], &operands[3]};
+    for (int i = 0; i < spec->input_count; i++) operands[i].type = (hx_type){HX_F32, spec->in[i]->type.shape};
+    if (hx_builder_ok(b))
+        b->status = hx_infer(&(hx_node_spec){spec->op, in, spec->input_count, spec->attr}, out, b->error);
+    return hx_builder_ok(b);
+}
+
 int hx_emit_window(hx_builder *b, const hx_node_spec *spec, hx_value **out) {
     if (spec->in[0]->type.dtype == HX_F32) return hx_emit_node(b, spec, out);
-    /* Describes the same node in float32, without building it, to get the window's geometry. */
-    hx_value ends[4] = {0}, *pointers[] = {&ends[0], &ends[1], &ends[2], &ends[3]};
     hx_inferred inferred;
     out[0] = out[1] = &b->poison;
-    for (int i = 0; i < spec->input_count; i++) ends[i].type = (hx_type){HX_F32, spec->in[i]->type.shape};
-    if (hx_builder_ok(b))
-        b->status = hx_infer(&(hx_node_spec){spec->op, pointers, spec->input_count, spec->attr}, &inferred, b->error);
-    if (!hx_builder_ok(b)) return 0;
-    ends[3].type = inferred.types[0];
-    hx_node node = {
-        .op = spec->op, .input_count = spec->input_count, .in = pointers, .out = &pointers[3], .attr = inferred.attr};
+    if (!infer_in_float32(b, spec, &inferred)) return 0;
+    hx_value result = {.type = inferred.types[0]}, *results[] = {&result};
+    hx_node node = {.op = spec->op,
+                    .input_count = spec->input_count,
+                    .in = (hx_value **)spec->in,
+                    .out = results,
+                    .attr = inferred.attr};
     hx_sliding s = hx_sliding_of(&node);
 
     hx_value *x = spec->in[0], *table = pixel_table(b, &s, spec->op == HX_OP_MAX_POOL);
@@ -130,6 +140,7 @@ int hx_adapt_to_float64(hx_builder *b, hx_node_spec *spec, hx_value **out) {
     case HX_OP_ROI_ALIGN: return emit_in_float32(b, spec, in, out);
     default:
         if (!hx_op_has(spec->op, HX_COMPOSITE) || hx_op_has(spec->op, HX_POINTWISE)) return 0;
+        if (!infer_in_float32(b, spec, &(hx_inferred){0})) return 0;
         out[0] = hx_expand_op(b, spec->op, in, spec->input_count, spec->attr);
         return 1;
     }
