@@ -39,7 +39,7 @@ static void report_miss(const reporter *r, const hx_method *method, const char *
         hx_error_append(&text, "has an SQNR of only %.1f dB at index %lld of axis %d, though %.1f dB in all",
                         score->slice.db, (long long)score->slice.index, score->slice.axis, score->db);
     else
-        hx_error_append(&text, "has an SQNR of %.1f dB, where %g dB %s", score->db, score->floor.db,
+        hx_error_append(&text, "has an SQNR of %.1f dB, where %g dB %s", floor(10 * score->db) / 10, score->floor.db,
                         score->floor.is_asked ? "was asked for" : "is the least that passes without --min-sqnr");
     if (on_probes) hx_error_append(&text, ", on inputs that the compiler made (give real ones with --input)");
     hx_error_append(&text, "; %s", advice(r, method));

@@ -113,7 +113,7 @@ static void name_leaves(tree_walk *walk, const hx_json *tree, const char *path, 
 }
 
 void hx_name_outputs(hx_schema_reader *reader, hx_arena *lasting, const hx_json *tuple_fields, hx_exported *exported) {
-    if (!exported->output_tree[0]) return;
+    if (!exported->output_tree[0] || !exported->graph.outputs.count) return;
     const hx_json *spec = hx_schema_parse(reader, reader->arena, exported->output_tree, strlen(exported->output_tree));
     tree_walk walk = {reader, lasting, tuple_fields, exported->outputs,
                       exported->outputs + exported->graph.outputs.count};
