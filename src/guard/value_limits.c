@@ -2,6 +2,7 @@
 
 #include "ir/rewrite.h"
 #include "npu/legalize/legalize.h"
+#include "npu/lower/lower.h"
 
 #define UNLIMITED ((hx_span){-INFINITY, INFINITY, false})
 /* HTP divides by multiplying with a float16 reciprocal, which overflows for a divisor below this. */
@@ -52,13 +53,20 @@ static void limit_magnitude(hx_value_limits *limits, double largest) {
 /* Whether the node only copies elements. Its operands are checked or constant, so its result needs no check. */
 static bool only_copies(const hx_node *node) { return hx_op_has(node->op, HX_MOVES) || node->op == HX_OP_WHERE; }
 
+/* A sum of exponentials differs widely between inputs of one range, and the search tries few. So it keeps a margin. */
+static double operand_limit(const hx_node *node, int operand) {
+    const hx_node *sum = hx_made_by(hx_before_layout(node->in[operand]), HX_OP_SUM);
+    bool varies = node->op == HX_OP_DIV && operand == 1 && sum && hx_made_by(hx_before_layout(sum->in[0]), HX_OP_EXP);
+    return hx_half_limit(node, operand) / (varies ? 2 : 1);
+}
+
 /* Limits a node's float operands and results to float16's range, and marks the results in `is_from_npu`, by value
  * id. */
 static void limit_npu_node(const hx_node *node, hx_value_limits *limits, bool *is_from_npu) {
     for (int i = 0; i < node->input_count; i++) {
         const hx_value *operand = node->in[i];
         if (!is_runtime_float(operand)) continue;
-        double largest = hx_half_limit(node, i);
+        double largest = operand_limit(node, i);
         limits[operand->id].is_narrow = true;
         limits[operand->id].shows_nan |= !hx_has_float_dtype(node->out[0]);
         if (!is_from_npu[operand->id] || largest < HX_F16_MAX) limit_magnitude(&limits[operand->id], largest);

@@ -395,3 +395,16 @@ def test_a_flipped_bit_is_refused(compiled, target):
     contents[len(contents) // 2] ^= 1
     program.case.program.write_bytes(contents)
     assert "checksum" in hexcast_error("run", program.case.program, "--input", program.case.inputs)["message"]
+
+
+@needs_emulator
+def test_a_softmax_that_is_written_out_is_right_up_to_the_end_of_its_range(export):
+    generator = torch.Generator().manual_seed(0)
+    units = torch.rand(3, 16, 64, generator=generator) * 2 - 1
+    case = export(lambda x: x.exp() / x.exp().sum(1, keepdim=True), units[0] * 6)
+    case.compile(*NPU, "--precision", "w8a16", "--calib", case.inputs)
+    x = units[1] * 6.5
+    safetensors.torch.save_file({"x": x}, case.inputs)
+    assert sqnr_db(x.softmax(1).numpy(), case.run()["output_0"]) > 40
+    safetensors.torch.save_file({"x": units[2] * 8.5}, case.inputs)
+    assert "right only from" in case.run_failure()
