@@ -1,10 +1,11 @@
 #include "quantize/requantize.h"
 
 #include "ir/formulas.h"
+#include "npu/lower/lower.h"
 
 /* Before V73, a MATMUL is lowered to the sum of two. */
 static bool merges_with_conversion(const hx_value *x) {
-    while (hx_made_by(x, HX_OP_RESHAPE) || hx_made_by(x, HX_OP_PERMUTE)) x = x->producer->in[0];
+    x = hx_before_layout(x);
     return x->type.quant && (hx_made_by(x, HX_OP_ADD) || hx_made_by(x, HX_OP_MATMUL) || hx_made_by(x, HX_OP_RESIZE));
 }
 
